@@ -3,7 +3,7 @@
 import inspect
 import re
 import sys
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import InitVar, field, make_dataclass
 from typing import Annotated, Any, ClassVar, NamedTuple, Optional, get_origin
 
@@ -63,15 +63,9 @@ def is_storable(annotation: Any, path: str) -> bool:
     return foreign_objects.is_storable(annotation, path)
 
 
-def optional_dataclass(name: str, annotations: Mapping[str, Any], inferred: Collection[str] = ()) -> type:
-    """Make a dataclass whose fields are all optional, since one may be set only by a later event.
-
-    The fields whose types were `inferred` say so in their metadata.
-    """
-    fields = [
-        (each, Optional[it], field(default=None, metadata={"inferred": each in inferred}))  # noqa: UP045
-        for each, it in annotations.items()
-    ]
+def optional_dataclass(name: str, annotations: Mapping[str, Any]) -> type:
+    """Make a dataclass whose fields are all optional, since one may be set only by a later event."""
+    fields = [(each, Optional[it], field(default=None)) for each, it in annotations.items()]  # noqa: UP045
     return make_dataclass(name, fields, frozen=True)
 
 

@@ -2,7 +2,7 @@
 
 import ast
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import singledispatchmethod
 from types import FunctionType
@@ -10,8 +10,8 @@ from typing import Any, Literal, NamedTuple
 
 from wowquery import ModelError
 from wowquery_eventsourcing.annotations import application_classes
-from wowquery_eventsourcing.introspection import handlers_of
-from wowquery_eventsourcing.syntax import definition_of
+from wowquery_eventsourcing.introspection import handlers_of, nested_events
+from wowquery_eventsourcing.syntax import definition_of, resolve_name
 
 _CONSTRUCTORS = ("__init__", "__post_init__")
 _EVENT_METHODS = ("apply", "mutate")
@@ -40,15 +40,27 @@ class Assignment(NamedTuple):
     method: Method
 
 
-def find_assignments(aggregate_class: type) -> list[Assignment]:
-    """All the assignments in a class, its bases and the events that are nested in them."""
+def find_assignments(classes: Sequence[type]) -> list[Assignment]:
+    """All the assignments in some aggregate classes, and in the events that they have nested or mention."""
+    methods = [method for owner in classes for method in _methods(owner)]
+    nested = [each for owner in classes for each in nested_events(owner)]
+    mentioned = [each for method in methods for each in events_in(method.definition, method)]
+    events = dict.fromkeys(base for each in (*nested, *mentioned) for base in application_classes(each))
     return [
         assignment
-        for owner in application_classes(aggregate_class)
-        for method in _methods(owner)
+        for method in (*methods, *(method for each in events for method in _event_methods(each)))
         for node in ast.walk(method.definition)
         for assignment in _assignments(node, method)
     ]
+
+
+def events_in(tree: ast.AST, method: Method) -> Iterator[type]:
+    """The event classes that a part of a method names."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name | ast.Attribute):
+            found = vars(method.owner).get(getattr(node, "id", "")) or resolve_name(method.function, node)
+            if isinstance(found, type) and hasattr(found, "mutate"):
+                yield found
 
 
 def attribute_name(node: ast.AST, method: Method) -> str | None:
@@ -59,15 +71,15 @@ def attribute_name(node: ast.AST, method: Method) -> str | None:
     return None
 
 
+def _event_methods(event_class: type) -> Iterator[Method]:
+    for name in _EVENT_METHODS:
+        for function in _functions(vars(event_class).get(name)):
+            yield from _method(function, event_class, position=1)
+
+
 def _methods(owner: type) -> Iterator[Method]:
     for name, member in vars(owner).items():
-        if isinstance(member, type) and hasattr(member, "mutate"):
-            for event_class in application_classes(member):
-                for function in (
-                    it for each in _EVENT_METHODS for it in _functions(vars(event_class).get(each))
-                ):
-                    yield from _method(function, event_class, position=1)
-        elif name in _CONSTRUCTORS or not name.startswith("__"):
+        if name in _CONSTRUCTORS or not name.startswith("__"):
             for function in _functions(member):
                 yield from _method(function, owner, position=0)
     for _, handler in handlers_of([owner]):

@@ -4,12 +4,14 @@ A type is a guess, unless it is written out. So `states` checks each value again
 """
 
 import ast
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from datetime import date, datetime, time, timedelta
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 from enum import Enum
 from functools import reduce
+from inspect import Parameter
 from operator import or_
 from types import FunctionType, NoneType, UnionType
 from typing import Annotated, Any, Never, Union, get_args, get_origin
@@ -21,8 +23,9 @@ from wowquery import ModelError, Sensitive
 from wowquery.model.schema.annotations import AnnotationParser
 from wowquery.model.schema.declared_types import walk_types
 from wowquery.model.schema.type_hints import annotations_of, signature_of
-from wowquery_eventsourcing.annotations import Unresolved, application_classes, resolve
-from wowquery_eventsourcing.assignments import Assignment, Method, attribute_name, find_assignments
+from wowquery_eventsourcing.annotations import Unresolved, application_classes, is_storable, resolve
+from wowquery_eventsourcing.assignments import Assignment, Method, attribute_name, events_in, find_assignments
+from wowquery_eventsourcing.introspection import followed_classes, nested_events
 from wowquery_eventsourcing.syntax import definition_of, resolve_name
 
 _NUMBERS = (int, float, Decimal)
@@ -31,11 +34,12 @@ _COLLECTIONS = (list, set, frozenset, tuple)
 _RESULTS: Sequence[tuple[Any, type]] = (
     *((function, UUID) for function in (uuid1, uuid4, uuid5)),
     (len, int),
-    (sorted, list),
+    *((function, list) for function in (sorted, deque)),
+    *((cls, dict) for cls in (defaultdict, Counter, OrderedDict)),
     (datetime.now, datetime),
     (date.today, date),
 )
-"""What some functions of the standard library return, as they have no annotations."""
+"""What some functions of the standard library return, or what that is stored as."""
 _LIBRARY_ATTRIBUTES = {
     **dict.fromkeys(["version", "originator_version"], int),
     **dict.fromkeys(["created_on", "modified_on", "timestamp"], datetime),
@@ -49,13 +53,17 @@ class AttributeTypes:
     def __init__(self, aggregate_class: type) -> None:
         self._class = aggregate_class
         self._assignments: dict[str, list[Assignment]] = {}
-        for each in find_assignments(aggregate_class):
+        own = find_assignments(application_classes(aggregate_class))
+        self._names = list(dict.fromkeys(each.attribute for each in own if each.how == "value"))
+        # Subclasses are followed too, so a type must hold their values.
+        theirs = find_assignments(followed_classes(aggregate_class)[1:])
+        for each in (*own, *(it for it in theirs if it.how != "annotation")):
             self._assignments.setdefault(each.attribute, []).append(each)
         self._entered: list[object] = []
 
     def names(self) -> list[str]:
         """The names of the attributes that are given a value, private ones too."""
-        return [name for name, found in self._assignments.items() if any(it.how == "value" for it in found)]
+        return self._names
 
     def written(self, name: str) -> Any:
         """An attribute's own annotation, in its class or as `self.name: T`, or else `None`."""
@@ -91,11 +99,16 @@ class AttributeTypes:
             given[each.how].append(self._type(each.expression, each.method))
         self._entered.pop()
         found = _join(given["value"])
-        cls = next((it for it in (dict, list, set) if found in (it, it | None)), None)
+        options = [each for each in _options(found) if each is not NoneType]
+        cls, initial = (
+            (get_origin(options[0]) or options[0], get_args(options[0])) if len(options) == 1 else (None, ())
+        )
         if cls is dict and given["key"]:
-            return _generic(dict, _join(given["key"]), _join(given["item"]))
+            keys = [it.expression for it in self._assignments[name] if it.how == "key"]
+            join = _join_fields if any(isinstance(key, ast.Constant) for key in keys) else _join
+            return _generic(dict, _join([*initial[:1], *given["key"]]), join([*initial[1:], *given["item"]]))
         if cls in (list, set):
-            return _generic(cls, _join([*given["element"], *map(_element, given["elements"])]))
+            return _generic(cls, _join([*initial, *given["element"], *map(_element, given["elements"])]))
         return found
 
     def _type(self, node: ast.expr | None, method: Method) -> Any:
@@ -115,15 +128,18 @@ class AttributeTypes:
                 return _join(self._type(each, method) for each in options)
             case ast.IfExp(_, body, orelse):
                 return _join(self._type(each, method) for each in (body, orelse))
-            case ast.List(elements) | ast.Set(elements) | ast.Tuple(elements):
-                cls = {ast.List: list, ast.Set: set, ast.Tuple: tuple}[type(node)]
+            case ast.List(elements) | ast.Set(elements):
+                cls = list if isinstance(node, ast.List) else set
                 return _generic(cls, _join([self._type(each, method) for each in elements]))
+            case ast.Tuple(elements):
+                return _generic(tuple, _join_fields([self._type(each, method) for each in elements]))
             case ast.Starred(value):
                 return _element(self._type(value, method))
-            case ast.Dict(keys, values):
-                return _generic(
-                    dict, *(_join(self._type(it, method) for it in each) for each in (keys, values))
-                )
+            case ast.Dict(keys, values) if None not in keys:
+                names = _join(self._type(each, method) for each in keys)
+                return _generic(dict, names, _join_fields([self._type(each, method) for each in values]))
+            case ast.Subscript(holder) if self._type(holder, method) is Never:
+                return Never
             case ast.Call():
                 return self._call(node, method)
             case ast.Name() | ast.Attribute():
@@ -160,6 +176,8 @@ class AttributeTypes:
         called = resolve_name(method.function, call.func)
         called = next((result for function, result in _RESULTS if function == called), called)
         first = self._type(call.args[0], method) if call.args else Never
+        if called in (abs, round) or (called in (min, max) and len(call.args) > 1):
+            return _join([self._type(each, method) for each in call.args]) if called in (min, max) else first
         if called in _COLLECTIONS:
             return _generic(called, _element(first))
         if called is dict:
@@ -170,6 +188,8 @@ class AttributeTypes:
             return resolve(signature_of(called).return_annotation, method.owner, called.__globals__)
         if isinstance(call.func, ast.Attribute):
             holder = self._type(call.func.value, method)
+            if holder is Never and call.func.attr == "get":
+                return _join([self._type(each, method) for each in call.args[1:]])
             if call.func.attr == "copy" or (call.func.attr in _TEXT_METHODS and _bare(holder) is str):
                 return holder
         return Any
@@ -209,7 +229,19 @@ def _parameter(name: str, method: Method) -> Any:
         return Any
     if name == next(iter(parameters)):
         return method.owner
+    if parameters[name].annotation is Parameter.empty:
+        return next((it for cls in _events_of(method) if (it := _class_annotation(cls, name))), Any)
     return resolve(parameters[name].annotation, method.owner)
+
+
+def _events_of(method: Method) -> Iterator[type]:
+    """The event classes whose fields are a method's arguments."""
+    for decorator in method.definition.decorator_list:
+        yield from events_in(decorator, method)
+    if method.definition.name == "__init__":
+        for cls in nested_events(method.owner):
+            if any(base.__name__ in ("CanInitAggregate", "InitialDecision") for base in cls.__mro__):
+                yield cls
 
 
 def _is_vague(annotation: Any) -> bool:
@@ -244,8 +276,8 @@ def _library_attribute(cls: type, name: str) -> Any:
 def _join(types: Iterable[Any]) -> Any:
     """The type that holds the values of several.
 
-    One that is not known is taken to agree with the others. But a number may then be of any kind, as in
-    `self.total = 0` and `self.total += amount`.
+    One that is not known is taken to agree with the others. But a whole number may then be of any kind, as in
+    `self.total = 0` and `self.total += amount`, and only a `Decimal` holds them all.
     """
     options = list(dict.fromkeys(it for each in types for it in _options(each) if it is not Never))
     if unresolved := [each for each in options if isinstance(each, Unresolved)]:
@@ -255,9 +287,16 @@ def _join(types: Iterable[Any]) -> Any:
     known = [it for it in known if not any(each is not it and _says_more(each, it) for each in known)]
     if known and all(each in _NUMBERS for each in known):
         known = [max(known, key=_NUMBERS.index)]
-    if Any in options and known in ([], [int]):
+    if Any in options and known == [int]:
+        known = [Decimal]
+    if (Any in options and not known) or (len(known) > 1 and not is_storable(reduce(or_, known), "")):
         return Any
     return reduce(or_, known + [NoneType] * (NoneType in options) or [Never])
+
+
+def _join_fields(types: Sequence[Any]) -> Any:
+    """As `_join`, for the parts of a record such as `(sku, price)`, which say nothing of each other."""
+    return Any if Any in types else _join(types)
 
 
 def _says_more(one: Any, other: Any) -> bool:
@@ -299,19 +338,18 @@ def _element(collection: Any) -> Any:
 
 def _result(left: Any, operator: ast.operator, right: Any) -> Any:
     """The type of a sum, a product or the like."""
-    left, right = _bare(left), _bare(right)
-    if left in (datetime, date, time) or right in (datetime, date, time):
-        return (
-            timedelta
-            if left is right
-            else right
-            if left is timedelta
-            else left
-            if right is timedelta
-            else Any
-        )
+    left, right = (int if (bare := _bare(each)) is bool else bare for each in (left, right))
     if left is str:
         return str
+    if moment := next((each for each in (left, right) if each in (datetime, date)), None):
+        return moment if timedelta in (left, right) else timedelta if left is right else Any
+    if timedelta in (left, right):
+        # What it is added to may be a time or a duration.
+        return (
+            Never if Never in (left, right) else Any if Any in (left, right) or left is right else timedelta
+        )
+    if Any in (left, right) and (int in (left, right) or Never in (left, right)):
+        return Any
     return _join([left, right, float if isinstance(operator, ast.Div) else Never])
 
 

@@ -112,7 +112,7 @@ def follow(
       `tags`, `type`, `data` and `decision`, and returns the ids that it belongs to. The class is then an
       `EnduringObject`, a `Slice` that is made from an id, or any class with a `projector`.
     - `state` is a class whose fields are read from the aggregate's attributes. Left out, it is made from the
-      class's annotations and properties, or if it has none, by `infer_state`.
+      class's annotations and properties, and if it has no annotations, the attributes that its methods set.
     - `tenant`, `owner` and `space` are functions of the aggregate, which are called after each event.
     - `allow_plaintext` must be true if the application encrypts its events, since snapshots and event bodies
       are stored unencrypted.

@@ -1,17 +1,24 @@
 """Makes a model's state class from an application's aggregate class, and reads states from its instances."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import fields, is_dataclass, replace
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import fields, replace
 from inspect import Signature, getattr_static
-from typing import Any
+from typing import Any, NamedTuple, Optional
 
 from eventsourcing.domain import BaseAggregate
 
-from wowquery import InvalidCommit, ModelError, Violation
+from wowquery import InvalidCommit, ModelError, Unique, Violation
 from wowquery.model.codec.foreign_objects import ObjectConverter
 from wowquery.model.codec.values import Codec
+from wowquery.model.masking.masker import check_maskable
+from wowquery.model.schema.annotations import AnnotationParser
+from wowquery.model.schema.declared_types import walk_types
+from wowquery.model.schema.paths import check_markers
+from wowquery.model.schema.shape_builder import ShapeBuilder
 from wowquery.model.schema.type_hints import signature_of
 from wowquery_eventsourcing.annotations import (
+    Unresolved,
     annotated_attributes,
     application_classes,
     is_public,
@@ -24,14 +31,33 @@ from wowquery_eventsourcing.inference import AttributeTypes
 _STATE_HINT = "pass state=, a dataclass with the attributes to be queried"
 
 
+class _Guesses(NamedTuple):
+    """The fields of a state class whose types were inferred. The class has it as `__guesses__`."""
+
+    names: Collection[str] = ()
+    are_checked: bool = True
+    """Whether a value of another type sets its aggregate aside. If not, it compares as null."""
+
+
 def derive_state_class(aggregate_class: type) -> type:
     """The state class of a model that is given no `state=`.
 
-    It has the class's annotations and properties. Only if there are none is it inferred, so that a class
-    which has some shows no more than those.
+    It has the class's annotations and properties, and unless the class has annotations of its own, the
+    attributes that its methods set. Those never keep a class that declares anything from being followed.
     """
     declared = _declared_types(aggregate_class)
-    return _state_class(aggregate_class, declared, {}) if declared else infer_state(aggregate_class)
+    if not declared:
+        return infer_state(aggregate_class)
+    more: dict[str, Any] = {}
+    if not any(annotated_attributes(aggregate_class)):
+        # Such as for a class whose source cannot be found.
+        with suppress(ModelError):
+            written, guessed = _all_types(aggregate_class)
+            known = {*declared, *_left_unannotated(aggregate_class)}
+            more = {
+                name: it for name, it in (written | guessed).items() if name not in known and _is_usable(it)
+            }
+    return _state_class(aggregate_class, declared | more, _Guesses([*more], are_checked=False))
 
 
 def infer_state(aggregate_class: type, /, **types: Any) -> type:
@@ -42,41 +68,22 @@ def infer_state(aggregate_class: type, /, **types: Any) -> type:
 
         infer_state(Dog, weight=Decimal, phone=Annotated[str, Sensitive()], password=None)
     """
-    attributes = AttributeTypes(aggregate_class)
-    properties = {
-        name: (getter, owner)
-        for owner in application_classes(aggregate_class)
-        for name, getter in _properties(owner, _undecorated)
-    }
-    annotated = _declared_types(aggregate_class, _undecorated)
-    declared = {name: it for name, it in annotated.items() if it is not Any}
-    own = dir(BaseAggregate) if issubclass(aggregate_class, BaseAggregate) else ()
-    names = [name for name in attributes.names() if is_public(name) and name not in own]
-    guessed = {}
-    for name in dict.fromkeys([*annotated, *names]):
-        if name in declared or name in types:
-            continue
-        if name in properties:
-            guessed[name] = attributes.of_property(*properties[name])
-        elif attributes.written(name) is not None:
-            declared[name] = attributes.of_attribute(name)
-        else:
-            guessed[name] = attributes.of_attribute(name)
-    _check_left_out(aggregate_class, types, [*annotated, *names])
-    kept = {name: it for name, it in (declared | types).items() if it is not None}
-    return _state_class(aggregate_class, kept, guessed)
+    written, guessed = _all_types(aggregate_class)
+    _check_left_out(aggregate_class, types, [*written, *guessed])
+    kept = {name: it for name, it in (written | guessed | types).items() if it is not None}
+    return _state_class(aggregate_class, kept, _Guesses([name for name in guessed if name not in types]))
 
 
 def state_reader(state_class: type, codec: Codec[Any]) -> Callable[[Any], Any]:
     """The function from an aggregate to its state. `codec` is the model's codec of states.
 
-    It refuses a value that is not of the type that was inferred for it, since no query would find that.
+    It refuses a value that cannot be given the type that was inferred for it, since no query would find that.
     """
-    convert = ObjectConverter[Any](state_class, "state")
-    members = fields(state_class) if is_dataclass(state_class) else ()
-    unchecked = {each.name: None for each in members if not each.metadata.get("inferred")}
-    if len(unchecked) == len(members):
+    guesses = getattr(state_class, "__guesses__", _Guesses())
+    convert = ObjectConverter[Any](state_class, "state", guesses.names)
+    if not (guesses.names and guesses.are_checked):
         return convert
+    unchecked = {each.name: None for each in fields(state_class) if each.name not in guesses.names}
 
     def read(aggregate: Any) -> Any:
         state = convert(aggregate)
@@ -89,6 +96,51 @@ def state_reader(state_class: type, codec: Codec[Any]) -> Callable[[Any], Any]:
         return state
 
     return read
+
+
+def _all_types(aggregate_class: type) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The types of a class's public attributes and properties: those that are written out, and the others."""
+    attributes = AttributeTypes(aggregate_class)
+    properties = {
+        name: (getter, owner)
+        for owner in application_classes(aggregate_class)
+        for name, getter in _properties(owner, _undecorated)
+    }
+    annotated = _declared_types(aggregate_class, _undecorated)
+    written = {name: it for name, it in annotated.items() if it is not Any}
+    own = dir(BaseAggregate) if issubclass(aggregate_class, BaseAggregate) else ()
+    names = [name for name in attributes.names() if is_public(name) and name not in own]
+    guessed = {}
+    for name in dict.fromkeys([*annotated, *names]):
+        if name in written:
+            continue
+        if name in properties:
+            guessed[name] = attributes.of_property(*properties[name])
+        elif attributes.written(name) is not None:
+            written[name] = attributes.of_attribute(name)
+        else:
+            guessed[name] = attributes.of_attribute(name)
+    return written, guessed
+
+
+def _left_unannotated(aggregate_class: type) -> Iterator[str]:
+    """The attributes that bases with annotations set. Such a class shows no more than it annotates."""
+    for base in application_classes(aggregate_class):
+        if any(annotated_attributes(base)):
+            yield from AttributeTypes(base).names()
+
+
+def _is_usable(annotation: Any) -> bool:
+    """Whether a followed model takes a field of this type."""
+    if isinstance(annotation, Unresolved):
+        return False
+    try:
+        declared = AnnotationParser().parse(Optional[annotation], "")  # noqa: UP045
+        check_markers(declared, ())
+        check_maskable(ShapeBuilder().shape([declared]), "")
+    except ModelError:
+        return False
+    return not any(each.markers_of(Unique) for each in walk_types(declared))
 
 
 def _undecorated(member: Any) -> Any:
@@ -122,12 +174,12 @@ def _check_left_out(aggregate_class: type, types: Mapping[str, Any], names: list
             raise ModelError.at(
                 f"{aggregate_class.__name__}.{name}",
                 "unknown-field",
-                f"there is no such attribute to leave out, only {', '.join(dict.fromkeys(names))}",
+                f"there is no such attribute to leave out, only {', '.join(names)}",
             )
 
 
-def _state_class(aggregate_class: type, declared: Mapping[str, Any], guessed: Mapping[str, Any]) -> type:
-    name, types = aggregate_class.__name__, {**declared, **guessed}
+def _state_class(aggregate_class: type, types: Mapping[str, Any], guesses: _Guesses) -> type:
+    name = aggregate_class.__name__
     if not types:
         raise ModelError(f"{name} has no public attributes or properties: {_STATE_HINT}")
     faults = [
@@ -142,4 +194,6 @@ def _state_class(aggregate_class: type, declared: Mapping[str, Any], guessed: Ma
     ]
     if faults:
         raise ModelError(violations=faults)
-    return optional_dataclass(f"{name}State", types, inferred=guessed)
+    state_class = optional_dataclass(f"{name}State", types)
+    state_class.__guesses__ = guesses  # type: ignore[attr-defined]
+    return state_class

@@ -30,7 +30,7 @@ def resolve_name(function: Any, name: ast.expr) -> Any:
                 return (
                     cells[id].cell_contents
                     if id in cells
-                    else (vars(builtins) | function.__globals__).get(id)
+                    else function.__globals__.get(id, vars(builtins).get(id))
                 )
         case ast.Attribute(value, attribute):
             holder = resolve_name(function, value)

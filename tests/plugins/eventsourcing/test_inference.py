@@ -1,7 +1,8 @@
 """States of classes that have no annotations of their own."""
 
+from collections import defaultdict
 from dataclasses import dataclass, fields
-from datetime import datetime
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from enum import Enum
 from functools import singledispatchmethod
@@ -10,7 +11,7 @@ from uuid import UUID, uuid4
 
 import pytest
 from eventsourcing.application import Application
-from eventsourcing.domain import Aggregate, DomainEvent, aggregate, event
+from eventsourcing.domain import Aggregate, AggregateEvent, DomainEvent, aggregate, event
 
 from tests.plugins.eventsourcing.shop import Money, Order, Status
 from wowquery import F, InvalidQuery, ModelError, NotCaughtUp, Sensitive
@@ -138,6 +139,47 @@ class Converting(Aggregate):
             return super().mutate(aggregate)
 
 
+class Surcharged(AggregateEvent):
+    rate: float
+
+    def apply(self, basket):
+        basket.rate += self.rate
+        basket.surcharged_at = self.timestamp
+
+
+class Basket(Aggregate):
+    class Opened(Aggregate.Created):
+        buyer: UUID
+
+    class Paid(Aggregate.Event):
+        amount: Decimal
+
+    def __init__(self, buyer):
+        self.buyer, self.due = buyer, date(2020, 1, 1)
+        self.rate = self.weight = self.largest = 0
+        self.lines, self.counts = [], defaultdict(int)
+
+    @event("Added")
+    def add(self, sku: str, price):
+        self.lines.append({"sku": sku, "price": price})
+        self.counts[sku] += 1
+
+    @event(Paid)
+    def pay(self, amount):
+        self.largest = max(self.largest, round(amount, 2))
+        self.due += timedelta(days=30)
+
+    def surcharge(self, rate):
+        self.trigger_event(Surcharged, rate=rate)
+
+
+class Hamper(Basket):
+    @event("Wrapped")
+    def wrap(self, weight: float):
+        self.weight += weight
+        self.ribbon = True
+
+
 def types_of(state):
     return {each.name: each.type for each in fields(state)}
 
@@ -183,8 +225,13 @@ async def test_the_state_is_the_repositorys_and_can_be_queried():
             optional(tags=set[str], half=float, count=int, chip=UUID, cost=Decimal, notes=list[str | None]),
         ),
         (Dispatching, optional(id=UUID, name=str)),
-        (Untyped, optional(name=Any, total=Any, items=list)),
+        (Untyped, optional(name=Any, total=Decimal, items=list)),
         (Converting, optional(name=str, price=Decimal, tags=list[str], origin=UUID, is_closed=bool)),
+        (
+            Basket,
+            optional(buyer=UUID, due=date, rate=float, weight=float, largest=Decimal, surcharged_at=datetime)
+            | optional(lines=list[dict[str, Any]], counts=dict[str, int]),
+        ),
         (Hidden, optional(name=str, password=str)),
         (Order, optional(shop=str, buyer=str, notes=list[str], phone=str, total=Decimal, status=Status)),
     ],
@@ -194,18 +241,70 @@ def test_types_come_from_parameters_literals_and_what_is_put_into_collections(cl
     assert types_of(infer_state(cls)) == types
 
 
-async def test_a_class_with_a_property_shows_no_more_unless_it_is_asked_to():
-    app = saved(Hidden("Fido", "hunter2"))
-    declared = follow(app, Hidden, name="school.declared")
-    inferred = follow(app, Hidden, name="school.inferred", state=infer_state(Hidden, password=None))
-    async with memory_plane([declared, inferred]) as plane:
-        reader = plane.api.trusted().strong()
-        assert vars((await reader.snapshots(declared).first()).state) == {"name": "Fido"}
-        assert vars((await reader.snapshots(inferred).first(F.state.name == "Fido")).state) == {
-            "name": "Fido"
-        }
+class Kennel(Aggregate):
+    def __init__(self, name: str, places: int, deposit: Money | None = None):
+        self.name, self.places, self.deposit = name, places, deposit
+
+    @property
+    def is_full(self) -> bool:
+        return not self.places
+
+
+class Login(Aggregate):
+    name: str
+
+    def __init__(self, name: str, password: str):
+        self.name, self.password = name, password
+
+
+class StaffLogin(Login):
+    def __init__(self, name: str, password: str, desk: int):
+        super().__init__(name, password)
+        self.desk = desk
+
+
+async def state_of(aggregate, where=None, **keywords):
+    async with memory_plane(
+        [model := follow(saved(aggregate), type(aggregate), name="a.b", **keywords)]
+    ) as plane:
+        return vars((await plane.api.trusted().strong().snapshots(model).first(where)).state)
+
+
+async def test_properties_and_a_bases_annotations_do_not_end_the_inference():
+    assert await state_of(Kennel("a", 2), F.state.name == "a") == {"is_full": False, "name": "a", "places": 2}
+    assert await state_of(Login("a", "hunter2")) == {"name": "a"}
+    assert await state_of(StaffLogin("a", "hunter2", 7)) == {"name": "a", "desk": 7}
+
+
+async def test_what_is_inferred_beside_properties_refuses_neither_a_value_nor_a_class():
+    assert await state_of(Kennel("a", "many")) == {"is_full": False, "name": "a", "places": "many"}
+    exec("def __init__(self): self.name = ''", typed := {})
+    cls = type(
+        "Typed",
+        (Aggregate,),
+        {"__module__": __name__, "__init__": typed["__init__"], "size": property(lambda _: 1)},
+    )
+    assert follow(Application(), cls, name="a.b").state_codec.shape.members.keys() == {"size"}
+
+
+async def test_an_attribute_may_be_left_out():
+    state = infer_state(Hidden, password=None)
+    assert await state_of(Hidden("Fido", "hunter2"), F.state.name == "Fido", state=state) == {"name": "Fido"}
     with pytest.raises(ModelError, match=r"Hidden\.pasword: there is no such attribute"):
         infer_state(Hidden, pasword=None)
+
+
+@pytest.mark.parametrize("amount", [3, 2.1, Decimal("2.10")], ids=repr)
+async def test_a_number_from_a_parameter_without_an_annotation_may_be_of_any_kind(amount):
+    untyped = Untyped("a")
+    untyped.add(amount)
+    assert (await state_of(untyped, F.state.total > 2))["total"] == Decimal(str(amount))
+
+
+async def test_standard_values_of_no_known_type_are_returned_as_json_has_them():
+    id, time = uuid4(), datetime(2020, 1, 1, tzinfo=UTC)
+    state = await state_of(Untyped({"by": id, "at": [time], "fee": Decimal("1.10")}))
+    assert state["name"] == {"by": str(id), "at": ["2020-01-01T00:00:00Z"], "fee": "1.10"}
 
 
 async def test_an_attribute_of_no_known_type_is_returned_and_a_query_of_it_is_refused():
@@ -217,20 +316,9 @@ async def test_an_attribute_of_no_known_type_is_returned_and_a_query_of_it_is_re
 
 
 async def test_a_value_that_is_not_of_the_inferred_type_is_named_with_the_way_out():
-    untyped, dog = Untyped("a"), Dog("Fido", "three")
-    untyped.add(Decimal("0.1"))
-    app = saved(untyped, dog)
-    for cls, name, right in (Untyped, "total", Decimal), (Dog, "age", str):
-        async with memory_plane([model := follow(app, cls, name="app.it")]) as plane:
-            with pytest.raises(
-                NotCaughtUp, match=rf"state\.{name}.*infer_state\({cls.__name__}, {name}=\.\.\.\)"
-            ):
-                await plane.api.trusted().strong().snapshots(model).count()
-        model = follow(app, cls, name="app.it", state=infer_state(cls, **{name: right}))
-        async with memory_plane([model]) as plane:
-            assert isinstance(
-                getattr((await plane.api.trusted().snapshots(model).first()).state, name), right
-            )
+    with pytest.raises(NotCaughtUp, match=r"state\.age.*infer_state\(Dog, age=\.\.\.\)"):
+        await state_of(Dog("Fido", "three"))
+    assert (await state_of(Dog("Fido", "three"), state=infer_state(Dog, age=str)))["age"] == "three"
 
 
 class Owner(Aggregate):

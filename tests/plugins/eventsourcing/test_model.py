@@ -40,7 +40,7 @@ async def test_a_state_comes_from_annotations_and_properties():
     shop.place("x", "ann", "1.50")
     shop.save(Customer("Ann"))
     order = await first(follow(shop, Order, name="shop.order"), F.state.total > 1)
-    assert vars(order.state) == {"total": Decimal("1.50"), "status": Status.OPEN}
+    assert (order.state.total, order.state.status, order.state.buyer) == (Decimal("1.50"), Status.OPEN, "ann")
     assert vars((await first(follow(shop, Customer, name="shop.customer"))).state) == {"name": "Ann"}
 
 

@@ -146,15 +146,15 @@ async def test_other_ids_have_the_log_reimported_but_for_erasures(tmp_path, no_n
     course, erased = college.course(), college.course()
     college.enrol(college.student(), course)
 
-    async def versions(ids):
+    async def versions(ids, erases=False):
         async with plane_on(tmp_path, courses := courses_of(college, ids), query=NO_POLLS) as plane:
-            if not (await plane.status())[courses.name].position:
+            if erases:
                 await plane.erase(courses, erased)
             college.enrol(college.student(), erased)
             rows = await rows_of(plane, courses)
             return {id: it.version for id, it in rows.items()}, (await plane.status())[courses.name].position
 
-    first = await versions(tags)
+    first = await versions(tags, erases=True)
     assert first[0] == {course: 2}
     assert await versions(course_ids) == first
     assert (await versions(lambda it: it.tags if len(it.tags) == 1 else []))[0] == {course: 2}
