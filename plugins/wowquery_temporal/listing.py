@@ -142,7 +142,11 @@ class RunListing:
         """As `Rereadable.verify`. The counts mend a listing whose server was restored."""
 
     async def has_beginning(self, position: Position) -> bool:
-        """As `Rereadable.has_beginning`. The listing keeps nothing that Temporal has lost."""
+        """As `Rereadable.has_beginning`. The listing keeps nothing that Temporal has lost.
+
+        A reimport asks this before it drops the rows, so a mistyped attribute leaves them as they are.
+        """
+        await self._require_attributes()
         return True
 
     async def is_whole(self, position: Position) -> bool:

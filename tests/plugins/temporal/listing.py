@@ -204,6 +204,10 @@ class TestListing:
         await acme.start("o", space=acme.id("north"))
         async with Shop(acme.client, acme.tenant, settings={"url": sqlite_url}) as shop:
             await eventually(shop.listed, {"o": "running"})
+        async with Shop(acme.client, acme.tenant, settings={"url": sqlite_url}, owner="Mistyped") as shop:
+            with pytest.raises(NotCaughtUp, match="search attribute Mistyped"):
+                await shop.plane.api.trusted().snapshots(shop.model).count()
+            assert await commits_of(shop)
         model = orders_of(acme.client, tenant="Team", space=None, attributes={"Tenant": str})
         async with plane_of(model, url=sqlite_url) as plane:
             [row] = await plane.api.trusted(tenant=acme.id("north")).snapshots(model).list()
