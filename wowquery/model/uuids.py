@@ -67,9 +67,9 @@ class UuidSpellings:
         """The tenants and ids under which the log may hold an aggregate, the likeliest first."""
         return list(product(self.of("tenant", key[:1]), self.of("id", key[1:])))
 
-    def lacks_canonical_ids(self) -> bool:
-        """Whether the log has UUIDs for ids, and none as `str(UUID)` writes it."""
-        return _CANONICAL not in self.by_role.get("id", (_CANONICAL,))
+    def has_other_ids(self) -> bool:
+        """Whether an id may be a UUID that is not spelled as `str(UUID)` writes it."""
+        return self.by_role.get("id", (_CANONICAL,)) != (_CANONICAL,)
 
 
 class ProjectionSpellings(UuidSpellings):
@@ -93,8 +93,7 @@ class ProjectionSpellings(UuidSpellings):
     def of(self, role: str, texts: Sequence[str]) -> Sequence[str]:
         """As for a log. Raises `InvalidQuery` if a tenant, owner or space could miss some of its rows."""
         if role == "id":
-            # A row's id may have been made of any of its source's identifiers, or of a `UUID`.
-            names = {name for it in self._followed for its in it.by_role.values() for name in its}
+            names = self._of_ids()
             return _in_spellings(texts, sorted({_CANONICAL, *names}), as_given=True) if names else texts
         if role != "tenant" and role not in self._made:
             return texts
@@ -110,6 +109,13 @@ class ProjectionSpellings(UuidSpellings):
                 "have its sources read those columns as UUIDs, with uuids=[...], and give a UUID",
             )
         return found[0]
+
+    def has_other_ids(self) -> bool:
+        return not self._of_ids() <= {_CANONICAL}
+
+    def _of_ids(self) -> set[str]:
+        """The spellings of all its sources' identifiers, of any of which a row's id may have been made."""
+        return {name for it in self._followed for names in it.by_role.values() for name in names}
 
 
 def spelling_of(identifier: str) -> str | None:

@@ -417,14 +417,14 @@ def _require_same_spellings(
     """Refuses a reference whose two ends spell UUIDs differently, as it would lead to no target."""
     shape, way_out = reference.key.shape, "have the source read those columns as UUIDs, with uuids=[...]"
     is_uuid = isinstance(shape, Scalar) and shape.type == "uuid"
-    if is_uuid and target.spellings and target.spellings.lacks_canonical_ids():
+    if is_uuid and target.spellings and target.spellings.has_other_ids():
         raise PlanFault(
             "unsupported-capability",
             f"{reference.key.path} is a UUID, which the source of {target.schema.model} spells in another "
-            f"way: {way_out}, or declare the field as str",
+            f"way: {way_out}, or none, with uuids=False, or declare the field as str",
         )
     own, others = (it.tenants_for(context.access) for it in (rules, target))
-    if own and others and not (rules.fixed_tenant or target.fixed_tenant) and set(own).isdisjoint(others):
+    if own and others and not (rules.fixed_tenant or target.fixed_tenant) and set(own) != set(others):
         raise PlanFault(
             "unsupported-capability",
             f"{rules.schema.model} and {target.schema.model} spell their tenants differently: {way_out}",

@@ -202,6 +202,22 @@ async def test_a_reference_that_worked_is_refused_once_its_target_has_another_sp
                 await rows.count(F.refs["account"].state.balance == 1)
 
 
+@dataclass(frozen=True)
+class Note:
+    total_id: Annotated[UUID, Ref("bank.total")]
+
+
+async def test_a_reference_to_a_projection_whose_ids_may_be_spelled_otherwise_is_refused(table):
+    table.add(str(KIND), 1)
+    table.add(ID.hex, 1)
+    table.follow()
+    notes = AggregateType("bank.note", state=Note, events=[Note], evolve=lambda _, it: it)
+    async with following(table.model, totals_of(table.model), notes, cards) as plane:
+        for model, name in ((notes, "total"), (cards, "account")):
+            with pytest.raises(InvalidQuery, match="spells in another way"):
+                await plane.api.trusted().strong().snapshots(model).list(include=[name])
+
+
 async def test_a_projection_refuses_a_scope_that_it_may_hold_in_another_spelling(table):
     add(table, SPELLINGS["hex"])
     table.follow(**SCOPE)
