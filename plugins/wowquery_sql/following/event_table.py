@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from operator import itemgetter
 from time import monotonic
 from typing import Any
 from uuid import UUID
@@ -55,6 +56,11 @@ class EventTable:
         self._order = OrderCheck(database, position, *map(selection.columns.get, ("id", "version")))
         self._select_rows = Prepared(_select_rows(selection, table, database.dialect), database.dialect)
         self._select_last = Prepared(sa.select(sa.func.max(position)), database.dialect)
+        places = {keyword: at for at, keyword in enumerate(selection.columns, _FIRST_COLUMN)}
+        # Two rows that have no versions may be alike in all but their positions.
+        self._identity_of = itemgetter(
+            *(places.get(it, _POSITION) for it in ("id", "version", "name", "body"))
+        )
         self._layout: TableLayout | None = None
         self._layout_expires = 0.0
         self._names: Sequence[str] = ()
@@ -94,12 +100,7 @@ class EventTable:
 
     def identity(self, entry: TableRow) -> bytes:
         """For a source that names columns. Stored positions rely on just this form."""
-        places, columns = entry.header.columns, self._selection.columns
-        id, version, name, body = (
-            # Two rows that have no versions may be alike in all else.
-            entry.stored[places[columns[it]][0] if it in columns else _POSITION]
-            for it in ("id", "version", "name", "body")
-        )
+        id, version, name, body = self._identity_of(entry.stored)
         return f"{id} {version} {name} {body!r}".encode()
 
     def mark(self, entry: TableRow, like: str = "") -> str:
