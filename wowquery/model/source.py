@@ -80,6 +80,8 @@ class ClassifiedCommit(Rescoped):
     unread: str | None = None
     """Set if the scope could not be found, as this event or an earlier one could not be applied. It is the
     kind that other code would have to take in order to find it."""
+    has_final_tenant: bool = False
+    """Set on a late commit whose `tenant` follows from later ones too, so it may move its aggregate."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -129,11 +129,12 @@ class BatchImport:
         if incoming.version is None:
             self._versions.note_added(added)
             if history := await self._versions.history_with_late(incoming, added, pending):
-                # It stays in the tenant of its last entry. This one's leads there, as if it had moved on.
                 await self._store_again(current, current, history)
-                if await self._current_key(key) != current:
-                    self._remove(key, current[0])
-                return
+                if not (isinstance(commit, ClassifiedCommit) and commit.has_final_tenant):
+                    # It stays in the tenant of its last entry. This one's leads there, as if it had moved on.
+                    if await self._current_key(key) != current:
+                        self._remove(key, current[0])
+                    return
         if version_in_log and current != key:
             await self._move(current, key)
 

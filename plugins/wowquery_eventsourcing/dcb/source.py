@@ -74,10 +74,12 @@ class _DcbCommits:
         events = self._streams.history(commit.id, is_imported)
         if events[-1].id == position:
             return commit
-        for keyword, of in ("tenant", events), ("former_tenant", [it for it in events if it.id != position]):
-            # An event that cannot be applied has left the aggregate where it was.
-            with suppress(WowError):
-                commit = replace(commit, **{keyword: self._builder.tenant_after(of)})
+        # An event that cannot be applied has left the aggregate where it was.
+        with suppress(WowError):
+            commit = replace(commit, tenant=self._builder.tenant_after(events), has_final_tenant=True)
+        with suppress(WowError):
+            before = [it for it in events if it.id != position]
+            commit = replace(commit, former_tenant=self._builder.tenant_after(before))
         return commit
 
 
