@@ -18,7 +18,7 @@ PYTEST += "--dist=loadfile", "--no-loadscope-reorder"
 QUICK = "-m", "not server and not slow"
 # They judge timeouts, so no other test runs beside them. MongoDB yields the processor a thousand times in
 # one large write, and beside busy processes that write takes a hundred times as long.
-FAULT_TESTS = "tests/faults/test_faults.py"
+TIMEOUT_TESTS = "tests/admission/test_bursts.py", "tests/faults/test_faults.py"
 # What wowquery does with its own data. The SQL stores' contract takes the same code through the libraries.
 CORE_LOGIC_TESTS = (
     *("admission", "copying", "faults", "forgetting", "log", "projections", "sources", "subscriptions"),
@@ -72,8 +72,8 @@ def check(session: nox.Session) -> None:
     if session.posargs:
         session.run(*PYTEST, *session.posargs)
     else:
-        session.run(*PYTEST, f"--ignore={FAULT_TESTS}")
-        session.run("pytest", FAULT_TESTS)
+        session.run(*PYTEST, *(f"--ignore={path}" for path in TIMEOUT_TESTS))
+        session.run("pytest", *TIMEOUT_TESTS)
 
 
 @nox.session(reuse_venv=True, python=PYPROJECT["project"]["requires-python"].removeprefix(">="))

@@ -1,3 +1,4 @@
+import gc
 import os
 import threading
 from collections import Counter
@@ -12,6 +13,13 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("seeded")
+
+# By default the garbage collector takes a fifth of the suite's time.
+gc.set_threshold(20_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.hookimpl(tryfirst=True)

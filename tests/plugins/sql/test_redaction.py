@@ -111,13 +111,10 @@ async def test_a_read_whose_value_is_refused(request, real_server, store, sql, v
     assert SECRET not in told(refused.value)
 
 
-async def test_a_followed_view_that_fails_on_a_value(postgres_url, caplog):
+async def test_a_followed_table_that_fails_on_a_value(postgres_url, caplog):
     events = Events(postgres_url)
     events.add("a", 1, kind=SECRET)
-    events.run(
-        "CREATE VIEW failing AS SELECT position, aggregate_id, kind::int version, name, body FROM events"
-    )
     with pytest.raises(WowError, match="22P02") as refused:
-        async with events.follow(table="failing") as plane:
+        async with events.follow(commit=lambda row: None, computed={"number": "kind::int"}) as plane:
             await plane.load(events.model, "a")
     assert SECRET not in told(refused.value) + caplog.text
