@@ -6,6 +6,7 @@ Each batch is stored in one write with the source's position after it, so no com
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from msgspec import UNSET
@@ -17,6 +18,7 @@ from wowquery.log.writer import LogWriter
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.commits import AggregateKey
 from wowquery.model.source import Position, ReportsLag, Rereadable, Source, SourceEntry, SourceReplaced
+from wowquery.projections.gc_threshold import raised_gc_threshold
 from wowquery.projections.log_reading import (
     BATCH_SIZE,
     FIRST_BATCH_SIZE,
@@ -98,7 +100,9 @@ class SourceImporter:
                     if head is UNSET and not await self.coordinator.is_in_step(checkpoint, own):
                         continue
                     done = head is not UNSET and await self.reached(checkpoint, head)
-                    taken, size = (0, 0) if done else await self._import_batch(checkpoint, id, own, limit)
+                    # A second batch means a backlog.
+                    with nullcontext() if head is UNSET else raised_gc_threshold():
+                        taken, size = (0, 0) if done else await self._import_batch(checkpoint, id, own, limit)
                     if taken != 0 and head is UNSET:
                         head = await self.head()
                     if taken == 0 and may_reimport:
