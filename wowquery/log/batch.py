@@ -19,7 +19,7 @@ from wowquery.errors import (
     WowError,
 )
 from wowquery.log.claims import BatchClaims
-from wowquery.log.pending import NamedTenantCheck, PendingCommit
+from wowquery.log.pending import NamedTenantCheck, PendingCommit, scope_after
 from wowquery.log.tombstones import lasting_tombstone, request_digest, tombstone, tombstone_targets
 from wowquery.model.codec.events import EncodedEvents
 from wowquery.model.commits import AggregateKey, Receipt, StoredCommit
@@ -264,8 +264,8 @@ class WriteBatch:
             id,
             version + 1,
             self._now if pending.time is None else pending.time,
-            owner if pending.owner is None else pending.owner or None,
-            space if pending.space is None else pending.space or None,
+            scope_after(owner, pending.owner),
+            scope_after(space, pending.space),
             pending.operator,
             pending.request_id,
             pending.events.stored or pending.events.json,

@@ -84,6 +84,11 @@ def pending_from_source(model: AggregateType[Any], key: AggregateKey, commit: Co
     )
 
 
+def scope_after(kept: str | None, given: str | None) -> str | None:
+    """An aggregate's owner or space after a commit. `given` is in the form that `PendingCommit` has."""
+    return kept if given is None else given or None
+
+
 def undecodable_events(codec: EventCodec, stored: bytes) -> EncodedEvents:
     """Events that are stored as they are, though `codec` cannot decode them. Reading them raises why."""
     return EncodedEvents(b"[]", [], [Encoded(stored, None, 0, lambda _: codec.decode(stored))], stored)

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from wowquery.errors import InvalidCommit, StorageFailed, StorageUnavailable, WowError
 from wowquery.log.batch import WriteBatch
-from wowquery.log.pending import PendingCommit
+from wowquery.log.pending import PendingCommit, scope_after
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.commits import AggregateKey, Commit, StoredCommit
 from wowquery.model.source import ClassifiedCommit, Position, Removed, Rereadable
@@ -169,8 +169,8 @@ class BatchImport:
         self._corrections.setdefault(current, {})[stored.version] = replace(
             stored,
             time=stored.time if pending.time is None else pending.time,
-            owner=stored.owner if pending.owner is None else pending.owner or None,
-            space=stored.space if pending.space is None else pending.space or None,
+            owner=scope_after(stored.owner, pending.owner),
+            space=scope_after(stored.space, pending.space),
             events=pending.events.stored or pending.events.json,
         )
         if key == current:

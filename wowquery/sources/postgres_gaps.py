@@ -25,7 +25,7 @@ AND (relation = $1::text::regclass OR relation IN (SELECT seqrelid FROM pg_seque
 _FILLED = """
 SELECT found.number FROM unnest($1::bigint[], $2::bigint[]) AS gap(low, high), LATERAL (
     SELECT it.{column} AS number FROM {table} AS it
-    WHERE it.{column} BETWEEN gap.low AND gap.high ORDER BY 1 LIMIT $3::bigint
+    WHERE it.{column} BETWEEN gap.low AND gap.high{only} ORDER BY 1 LIMIT $3::bigint
 ) AS found ORDER BY 1 LIMIT $3::bigint
 """
 # The sequence that was named, the one that the column owns, and those in its default.
@@ -51,17 +51,26 @@ FROM coalesce($3::text, pg_get_serial_sequence($1::text, $2::text)) AS name
 class PostgresGaps:
     """The `GapLookup` and the `Counter` of one column. Its `restart_id` is the server's start time.
 
-    `sequence` is the one that numbers the rows, as SQL names it, if that is not the column's own.
+    `sequence` is the one that numbers the rows, as SQL names it, if that is not the column's own. If several
+    logs share the table, `only` is a column and its text in this one's rows, which alone count.
     """
 
     def __init__(
-        self, fetch: Fetch, schema: str | None, table: str, column: str, sequence: str | None = None
+        self,
+        fetch: Fetch,
+        schema: str | None,
+        table: str,
+        column: str,
+        sequence: str | None = None,
+        only: tuple[str, str] | None = None,
     ) -> None:
         self._fetch = fetch
         self._table = qualified(schema, table)
         self._names = self._table, column, sequence
         self.restart_id = ""
-        self._filled = _FILLED.format(table=self._table, column=_quoted(column))
+        condition = f" AND it.{_quoted(only[0])} = $4::text" if only else ""
+        self._filled = _FILLED.format(table=self._table, column=_quoted(column), only=condition)
+        self._only_value = only[1:] if only else ()
 
     async def check(self, fetch: Fetch) -> None:
         """Refuse a log in which a gap could be filled by a transaction that `writers` does not show.
@@ -90,7 +99,8 @@ class PostgresGaps:
 
     async def filled(self, gaps: Sequence[Gap], limit: int) -> Sequence[int]:
         """The lowest `limit` numbers in these gaps that have a row now."""
-        rows = await self._fetch(self._filled, ([gap.low for gap in gaps], [gap.high for gap in gaps], limit))
+        bounds = [gap.low for gap in gaps], [gap.high for gap in gaps]
+        rows = await self._fetch(self._filled, (*bounds, limit, *self._only_value))
         return [number for (number,) in rows]
 
 

@@ -12,7 +12,7 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from wowquery.log.batch import WriteBatch
-from wowquery.log.pending import PendingCommit, pending_from_source
+from wowquery.log.pending import PendingCommit, pending_from_source, scope_after
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.commits import AggregateKey, Commit, StoredCommit
 from wowquery.model.source import Position, Rescoped, commits_in
@@ -149,6 +149,6 @@ def _after(
     return replace(
         commit,
         version=version + 1,
-        owner=kept_owner if owner is None else owner or None,
-        space=kept_space if space is None else space or None,
+        owner=scope_after(kept_owner, owner),
+        space=scope_after(kept_space, space),
     )

@@ -7,18 +7,10 @@ from typing import Any, TypeVar
 from django import db
 
 from wowquery import ModelError
-from wowquery.sources.numbered import Gap
 from wowquery.sources.postgres_gaps import Fetch, PostgresGaps
 from wowquery_eventsourcing.recorders.shared import FollowerRecorder, copy_with
 
 T = TypeVar("T")
-
-_FILLED = """
-SELECT found.id FROM unnest($1::bigint[], $2::bigint[]) AS gap(low, high), LATERAL (
-    SELECT id FROM {table} WHERE application_name = $4::text AND id BETWEEN gap.low AND gap.high
-    ORDER BY 1 LIMIT $3::bigint
-) AS found ORDER BY 1 LIMIT $3::bigint
-"""
 
 
 class OwnRecorder(FollowerRecorder):
@@ -67,7 +59,8 @@ class OwnRecorder(FollowerRecorder):
     def gaps(self, fetch: Fetch) -> PostgresGaps | None:
         if self._vendor != "postgresql":
             return None
-        return _ApplicationGaps(fetch, self.recorder.model._meta.db_table, self.recorder.application_name)
+        only = "application_name", self.recorder.application_name
+        return PostgresGaps(fetch, None, self.recorder.model._meta.db_table, "id", only=only)
 
     def fetch(self, sql: str, parameters: Sequence[Any]) -> Sequence[Sequence[Any]]:
         named = {str(number): value for number, value in enumerate(parameters, 1)}
@@ -77,16 +70,3 @@ class OwnRecorder(FollowerRecorder):
 
     def close(self) -> None:
         db.connections[self._alias].close()
-
-
-class _ApplicationGaps(PostgresGaps):
-    """The gaps in one application's ids. All applications share the table, and another's row fills none."""
-
-    def __init__(self, fetch: Fetch, table: str, application: str) -> None:
-        super().__init__(fetch, None, table, "id")
-        self._application = application
-
-    async def filled(self, gaps: Sequence[Gap], limit: int) -> Sequence[int]:
-        bounds = [gap.low for gap in gaps], [gap.high for gap in gaps]
-        rows = await self._fetch(_FILLED.format(table=self._table), (*bounds, limit, self._application))
-        return [number for (number,) in rows]
