@@ -192,15 +192,15 @@ async def test_another_tenant_or_owner_function_has_the_log_reimported_but_for_e
     shop.place("x", "ann", "1")
     erased = shop.place("x", "bob", "2")
 
-    async def scopes(**scope):
+    async def scopes(erase=False, **scope):
         async with plane_on(tmp_path, orders := orders_of(shop, **scope), query=NO_POLLS) as plane:
-            if not (await plane.status())[orders.name].position:
+            if erase:
                 await plane.erase(orders, erased.id, tenant="x")
             rows = await plane.api.trusted().strong().snapshots(orders).list()
             position = (await plane.status())[orders.name].position
             return [(row.tenant_id, row.owner_id) for row in rows], position
 
-    first = await scopes(**SCOPE)
+    first = await scopes(erase=True, **SCOPE)
     assert first[0] == [("x", "ann")]
     assert await scopes(**SCOPE | {"tenant": lambda order: str(order.shop)}) == first
     assert (await scopes(**SCOPE | {"owner": lambda order: order.shop}))[0] == [("x", "x")]
