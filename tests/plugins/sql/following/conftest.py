@@ -136,6 +136,12 @@ def log_of(plane):
     return repository.log
 
 
+def not_importing(plane):
+    """Holds back a plane's import. Even with no polls, a read may leave a pass under way when it returns."""
+    [repository] = plane.container.repositories()
+    return repository.source_follower._importer._lock
+
+
 async def as_format_1(plane):
     head = await log_of(plane).head()
     [progress] = SourceCheckpoint.of(head.source).readings.values()

@@ -8,7 +8,7 @@ import msgspec
 import pytest
 
 from tests.accounts import Account, Deposited, accounts_with, evolve
-from tests.plugins.sql.following.conftest import as_format_1, log_of, sums
+from tests.plugins.sql.following.conftest import as_format_1, log_of, not_importing, sums
 from tests.sources.lists import held
 from wowquery import AggregateType, Caller, FormerNames, ModelError, NotCaughtUp, event
 from wowquery.sources.checkpoint import SourceCheckpoint
@@ -122,8 +122,10 @@ async def test_the_later_code_wins_whichever_imports_the_row_that_they_disagree_
         await sums(old)
         async with release(table, decode=times(100)) as new:
             await sums(new)
-            table.add("a", 2)
-            await sums(old if first == "old" else new)
+            earlier, later = (old, new) if first == "old" else (new, old)
+            async with not_importing(later):
+                table.add("a", 2)
+                await sums(earlier)
             assert await sums(new) == {"a": 100}
             with pytest.raises(NotCaughtUp, match="in another way"):
                 await sums(old)
