@@ -92,6 +92,13 @@ async def read_batch(log: Log, after: int, most: int = BATCH_SIZE) -> list[Store
     return await read_in_pages(lambda last, size: log.read(last.position if last else after, size), most)
 
 
+async def log_batches(log: Log, after: int) -> AsyncGenerator[list[StoredCommit], None]:
+    """Yield the commits after a position, a batch at a time, up to the log's end. No batch is empty."""
+    while commits := await read_batch(log, after):
+        yield commits
+        after = commits[-1].position
+
+
 async def read_after_checkpoint(
     model: str, log: Log, checkpoint: Checkpoint, head: Head, size: int, follower: str | None = None
 ) -> list[StoredCommit]:

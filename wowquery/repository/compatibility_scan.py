@@ -20,7 +20,7 @@ from wowquery.model.source import NeverDecoded
 from wowquery.model.versions.compatibility import Incompatibility, incompatibilities, likely_rename
 from wowquery.model.versions.description import ModelDescription
 from wowquery.model.versions.stored_types import StoredEventType
-from wowquery.projections.log_reading import read_batch
+from wowquery.projections.log_reading import log_batches
 from wowquery.stores.roles import Log
 
 _MOST_CAUSES = 20
@@ -77,12 +77,11 @@ class CompatibilityScan:
 
     async def read(self, log: Log, on_progress: Callable[[int], None] = lambda position: None) -> None:
         """Decode every commit in the log, and note what goes wrong."""
-        after = 0
-        while commits := await read_batch(log, after):
+        async for commits in log_batches(log, 0):
             for commit in commits:
                 if not commit.is_tombstone:
                     self._scan_commit(commit)
-            on_progress(after := commits[-1].position)
+            on_progress(commits[-1].position)
 
     def has_events_of(self, written: StoredEventType) -> bool:
         """Whether the log has an event that this earlier type wrote or, by its upcast, stands for."""

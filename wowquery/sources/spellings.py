@@ -4,11 +4,11 @@ A reader's UUID is looked for in each spelling that the log has. So two spelling
 in two parts, or two tenants who see each other's rows.
 """
 
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from wowquery.model.commits import StoredCommit
 from wowquery.model.uuids import RoleAndText, SpellingsByRole, canonical, spelling_of, with_spellings
-from wowquery.projections.log_reading import read_batch
+from wowquery.projections.log_reading import log_batches
 from wowquery.sources.checkpoint import SourceCheckpoint
 from wowquery.sources.errors import ImportFailed
 from wowquery.sources.incoming import IncomingCommit
@@ -37,7 +37,7 @@ class SpellingCheck:
             self._round, self._found = checkpoint.round, ({}, 0)
             self._start_over(frozenset())
         if (spellings := checkpoint.spellings) is None:
-            async for commits in self._pages(self._found[1]):
+            async for commits in log_batches(self._log, self._found[1]):
                 self._found = with_spellings(self._found[0], _in_log(commits)), commits[-1].position
             spellings = self._found[0]
         spellings = with_spellings(spellings, _in_batch(incoming))
@@ -45,7 +45,7 @@ class SpellingCheck:
         if mixed != self._mixed:
             self._start_over(mixed)
         if mixed:
-            async for commits in self._pages(self._read_up_to):
+            async for commits in log_batches(self._log, self._read_up_to):
                 self._note(commits)
         return spellings
 
@@ -85,11 +85,6 @@ class SpellingCheck:
         for role, text in identifiers if self._mixed else ():
             if role in self._mixed and spelling_of(text):
                 yield (role, canonical(text)), text
-
-    async def _pages(self, after: int) -> AsyncIterator[Sequence[StoredCommit]]:
-        while commits := await read_batch(self._log, after):
-            yield commits
-            after = commits[-1].position
 
 
 def _in_log(commits: Iterable[StoredCommit]) -> Iterator[RoleAndText]:

@@ -7,7 +7,7 @@ subscription looks for the last commit that it had passed, and delivers only wha
 from msgspec.structs import replace
 
 from wowquery.model.commits import StoredCommit
-from wowquery.projections.log_reading import commit_digest, read_batch
+from wowquery.projections.log_reading import commit_digest, log_batches
 from wowquery.sources.checkpoint import SourceCheckpoint
 from wowquery.stores.roles import Log
 from wowquery.stores.values import Head
@@ -53,7 +53,7 @@ class ReimportSearch:
             return replace(progress, round=source.round)
         if self._wanted != (progress, source.round):
             self._wanted, self._searched_up_to = (progress, source.round), progress.position
-        while commits := await read_batch(self._log, self._searched_up_to):
+        async for commits in log_batches(self._log, self._searched_up_to):
             for commit in commits:
                 if commit_digest(commit) == progress.last_commit:
                     return replace(progress, round=source.round, repeats_up_to=commit.position)

@@ -6,7 +6,3 @@
 - `sqlite` and `postgresql` each read one kind of database.
 - `message_db` and `marten` know those event stores' tables. They share `ready_made` and `event_names`.
 """
-
-from wowquery_sql.following.table_source import TableSource
-
-__all__ = ["TableSource"]
